@@ -1,6 +1,10 @@
 """What passes between the gateway and the learner: msgpack, with arrays, and never a pickle."""
 
 import struct
+import sys
+import threading
+from contextlib import suppress
+from queue import SimpleQueue
 from typing import Any
 
 import msgspec
@@ -11,6 +15,7 @@ from rllink.policy import Policy
 from rllink.server.flow import Queued
 
 HEADER = struct.Struct("<Q")
+PART_BYTES = 2**19  # Of a batch. A pipe holds one, where Linux's usual 64 KiB would halve its rate.
 
 
 def _encode_array(array: Any) -> msgspec.msgpack.Ext:
@@ -32,6 +37,33 @@ def encode(message: dict[str, Any]) -> bytearray:
     _encoder.encode_into(message, frame := bytearray(), HEADER.size)
     HEADER.pack_into(frame, 0, len(frame) - HEADER.size)
     return frame
+
+
+class Writer:
+    """Writes to a pipe from a thread of its own, so that no batch holds up the event loop."""
+
+    def __init__(self, descriptor: int) -> None:
+        if sys.platform == "linux":
+            import fcntl
+
+            with suppress(OSError):  # Each user has an allowance.
+                fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, PART_BYTES)
+        self._messages: SimpleQueue[dict[str, Any] | None] = SimpleQueue()
+        threading.Thread(target=self._write, args=[descriptor], daemon=True).start()
+
+    def send(self, message: dict[str, Any]) -> None:
+        """Nothing in it may change afterwards, since it is encoded only when its turn comes."""
+        self._messages.put(message)
+
+    def close(self) -> None:
+        self._messages.put(None)
+
+    def _write(self, descriptor: int) -> None:
+        # If the learner is dead, whoever reads its answers finds out.
+        with suppress(OSError), open(descriptor, "wb") as sink:
+            for message in iter(self._messages.get, None):
+                sink.write(encode(message))
+                sink.flush()
 
 
 def pack_chunk(item: Queued) -> list[Any]:

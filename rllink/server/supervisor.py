@@ -104,23 +104,32 @@ class Supervisor:
             )
         if (round := trainee.round) and round.plan.training and round.plan.weights:
             self._send({"do": "adopt", "name": name, "policy": round.plan.weights.form})
-        self._send({"do": "train", "name": name, "chunks": [pipe.pack_chunk(x) for x in batch]})
+        chunks, size = [], 0
+        for item in batch:  # In parts, since a large buffer costs more to get than to fill.
+            chunks.append(pipe.pack_chunk(item))
+            if (size := size + item.chunk.nbytes) >= pipe.PART_BYTES:
+                self._send({"do": "keep", "chunks": chunks})
+                chunks, size = [], 0
+        self._send({"do": "train", "name": name, "chunks": chunks})
 
     def _send(self, message: dict[str, Any]) -> None:
-        assert self._process.stdin
         self._used = self._used or message["do"] != "configure"
-        if not self._process.stdin.is_closing():
-            self._process.stdin.write(pipe.encode(message))
+        self._writer.send(message)
 
     async def _spawn(self) -> None:
-        self._process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-c", _START, *sys.path),
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env={"OPENBLAS_NUM_THREADS": "1"} | dict(os.environ),
-            limit=2**20,
-            **APART,
-        )
+        source, sink = os.pipe()
+        self._writer = pipe.Writer(sink)
+        try:
+            self._process = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-c", _START, *sys.path),
+                stdin=source,
+                stdout=subprocess.PIPE,
+                env={"OPENBLAS_NUM_THREADS": "1"} | dict(os.environ),
+                limit=2**20,
+                **APART,
+            )
+        finally:
+            os.close(source)
         self._created, self._used = set(), False
         self.configure()
 
@@ -128,6 +137,7 @@ class Supervisor:
         with contextlib.suppress(ProcessLookupError):
             self._process.kill()
         await self._process.communicate()
+        self._writer.close()
 
     async def _listen(self) -> None:
         while True:
@@ -135,6 +145,7 @@ class Supervisor:
                 await self._read_answers()
             except asyncio.IncompleteReadError:
                 await self._process.wait()
+                self._writer.close()
             except Exception as error:
                 self._run.stop(f"cannot take the learner's update: {error}", failed=True)
                 await self._kill()

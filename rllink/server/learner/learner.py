@@ -28,6 +28,7 @@ Message = dict[str, Any]
 class Learner:
     def __init__(self) -> None:
         self._algorithms: dict[str, Algorithm] = {}
+        self._kept: list[Any] = []  # The first parts of the next batch.
         self._has_ranks = False
 
     def answer(self, message: Message) -> Message:
@@ -79,7 +80,12 @@ class Learner:
                     return {"warnings": [f"{error}; the replay starts empty"]}
         return {}
 
+    def _keep(self, chunks: list[Any]) -> Message:
+        self._kept += chunks
+        return {}
+
     def _train(self, name: str, chunks: list[Any]) -> Message:
+        chunks, self._kept = self._kept + chunks, []
         if (algorithm := self._algorithms.get(name)) is None:  # Its failure has ended the run.
             return {}
         device.set_threads(policy := algorithm.actor.policy)
