@@ -5,7 +5,7 @@ import threading
 import time
 
 import numpy as np
-from harness import ask, join, megabytes, server
+from harness import ask, join, main, megabytes, server
 
 from rllink.protocol import encode_frame, get_rllink_message
 
@@ -56,9 +56,8 @@ def measure(port, frame):
     return seconds, max(trips)
 
 
-if __name__ == "__main__":
-    print("| Request | Reply, ms | Longest wait of another client, ms | Gateway's peak, MB |")
-    print("|---|---|---|---|")
+def requests():
+    yield "Request", "Reply, ms", "Longest wait of another client, ms", "Gateway's peak, MB"
     for name, request in REQUESTS.items():
         frame = encode_frame(request)
         with server("ppo.batch_steps=1000000000") as (process, port):
@@ -66,4 +65,8 @@ if __name__ == "__main__":
             runs = [measure(port, frame) for _ in range(3)]
             peak = megabytes(process.pid, "VmHWM")
         reply, wait = (1000 * statistics.median(column) for column in zip(*runs, strict=True))
-        print(f"| {name} | {reply:,.0f} | {wait:,.0f} | {peak:,.0f} |", flush=True)
+        yield name, *(f"{x:,.0f}" for x in (reply, wait, peak))
+
+
+if __name__ == "__main__":
+    main(requests)

@@ -59,7 +59,7 @@ def join(port, space=None, **fields):
     }
     sock = socket.create_connection(("127.0.0.1", port))
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    ask(sock, type="PING", protocol_version="1.0", policies={"default": spaces}, **fields)
+    ask(sock, type="PING", protocol_version="1.0", **{"policies": {"default": spaces}} | fields)
     return sock
 
 

@@ -5,11 +5,24 @@ import multiprocessing
 import resource
 import selectors
 import socket
+import subprocess
+import sys
 import time
 from contextlib import ExitStack, closing, contextmanager
 
 import numpy as np
-from harness import SEEDS, ask, cpu_seconds, demo, join, main, megabytes, server, spread, status
+from harness import (
+    SEEDS,
+    ask,
+    cpu_seconds,
+    join,
+    learner_pid,
+    main,
+    megabytes,
+    server,
+    spread,
+    status,
+)
 
 from rllink.protocol import encode_frame
 
@@ -75,9 +88,8 @@ def sink(listener):
 def bare(serve):
     """A connection to another process, which runs `serve`."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        bytearray(
-            2**24
-        )  # Or glibc maps new pages for each of asyncio's reads, which slows an echo.
+        # Or glibc maps new pages for each of asyncio's reads, which slows an echo.
+        bytearray(2**24)
         process = multiprocessing.Process(target=lambda: serve(listener), daemon=True)
         process.start()
         with socket.create_connection(listener.getsockname()) as sock:
@@ -190,12 +202,23 @@ def images():
         yield steps, *rates, spread([run[1][1] for run in runs], 0)
 
 
+def run_of(steps, seed):
+    """Its seconds, its final return, and the peak MB of the gateway and the learner."""
+    started = time.perf_counter()
+    with server(f"run.seed={seed}") as (process, port):
+        play = ["run", "CartPole-v1", "--envs=8", f"--steps={steps}", f"--seed={seed}"]
+        play += [f"--address=127.0.0.1:{port}"]
+        subprocess.check_output([sys.executable, "-m", "rllink", *play])
+        peaks = (megabytes(pid, "VmHWM") for pid in (process.pid, learner_pid(process.pid)))
+        with join(port, observer=True, policies=None) as sock:
+            return time.perf_counter() - started, status(sock)["return_mean"], *peaks
+
+
 def run_length():
-    yield "Steps of CartPole", "Seconds", "Final return"
+    yield "Steps of CartPole", "Seconds", "Final return", "Gateway's peak, MB", "Learner's peak, MB"
     for steps in (100_000, 1_000_000):
-        settings = f"stop.steps={steps}", "stop.return_mean=1e9"
-        seconds, _, final, _ = zip(*(demo("CartPole-v1", x, *settings) for x in SEEDS), strict=True)
-        yield f"{steps:,}", spread(seconds, 1), spread(final, 0)
+        seconds, *others = zip(*(run_of(steps, seed) for seed in SEEDS), strict=True)
+        yield f"{steps:,}", spread(seconds, 1), *(spread(x, 0) for x in others)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,17 @@
-"""Memory while clients offer far more than the learner can take: python soak.py [SECONDS].
+"""Memory while clients offer far more than the learner can take.
 
 Two realtime clients, which are never held, upload without pause, and two others wait their turn.
 Each drops its connection now and then, leaving an episode open.
 """
 
-import sys
 import threading
 import time
 
 import numpy as np
-from harness import ask, join, learner_pid, megabytes, server
+from harness import ask, join, learner_pid, main, megabytes, server, status
 
-STEPS, SIZE, SAMPLES = 256, 16, 6
+STEPS, SIZE = 256, 16
+SAMPLES, SAMPLE_SECONDS = 6, 30
 SPACE = {"type": "box", "shape": [SIZE]}
 
 
@@ -33,27 +33,27 @@ def client(port, realtime, done):
                 episodes = [chunk | {"weights_seq_no": have["default"], "truncated": seq % 2}]
 
 
-if __name__ == "__main__":
-    seconds, done = float(sys.argv[1]) if len(sys.argv) > 1 else 180, threading.Event()
+def overload():
+    yield "Seconds", "Steps accepted", "Steps trained", "Gateway, MB", "Learner, MB"
+    done = threading.Event()
     # More epochs slow the learner, and a short memory lets lost sessions reach their plateau.
     with server("ppo.epochs=24", "limits.session_seconds=10") as (process, port):
         threads = [threading.Thread(target=client, args=(port, i < 2, done)) for i in range(4)]
         for thread in threads:
             thread.start()
-        print("| Seconds | Steps accepted | Steps trained | Gateway, MB | Learner, MB |")
-        print("|---|---|---|---|---|")
         try:
             for sample in range(1, SAMPLES + 1):
-                time.sleep(seconds / SAMPLES)
+                time.sleep(SAMPLE_SECONDS)
                 with join(port, SPACE) as sock:
-                    status = ask(sock, type="GET_STATUS")["policies"]["default"]
-                memory = [
-                    f"{megabytes(pid):.0f}" for pid in (process.pid, learner_pid(process.pid))
-                ]
-                counts = [f"{status[key]:,}" for key in ("env_steps", "steps_trained")]
-                cells = [f"{sample * seconds / SAMPLES:.0f}", *counts, *memory]
-                print("|", " | ".join(cells), "|", flush=True)
+                    now = status(sock)
+                memory = map(megabytes, (process.pid, learner_pid(process.pid)))
+                cells = sample * SAMPLE_SECONDS, now["env_steps"], now["steps_trained"], *memory
+                yield [f"{x:,.0f}" for x in cells]
         finally:
             done.set()
             for thread in threads:
                 thread.join()
+
+
+if __name__ == "__main__":
+    main(overload)
