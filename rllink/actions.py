@@ -18,8 +18,10 @@ MAX_CHOICES = 256
 
 
 class ActionSpace(Space):
-    def __init__(self, form: Any, field: str = "space", max_size: int = MAX_SPACE_SIZE) -> None:
-        super().__init__(form, field, max_size)
+    def __init__(
+        self, form: Any, field: str = "space", max_size: int = MAX_SPACE_SIZE, strict: bool = False
+    ) -> None:
+        super().__init__(form, field, max_size, strict)
         ends = list(accumulate(leaf.size for leaf in self.leaves))
         self.columns = ends[-1]
         self._spans = [

@@ -87,8 +87,9 @@ class Policy:
         """Read a policy file, or a run directory's default one. Raises `RLlinkError`."""
         if (path := Path(path)).is_dir():
             named = sorted(file.name for file in path.glob("policy-*.safetensors"))
-            if not (path := path / "policy.safetensors").exists() and named:
-                raise RLlinkError(f"{path.parent} has no default policy; choose one of {named}")
+            if not (path := path / "policy.safetensors").exists():
+                advice = f"one of {named}" if named else "the directory of a run that has saved one"
+                raise RLlinkError(f"{path.parent} has no default policy; choose {advice}")
         if path.suffix.lower() in (".onnx", ".json", ".msgpack"):
             raise RLlinkError(
                 f"{path} is an export; give the .safetensors file or its run directory"

@@ -125,10 +125,13 @@ class Leaf:
 class Space:
     """A space of the protocol, from its wire form or from a Gymnasium space."""
 
-    def __init__(self, form: Any, field: str = "space", max_size: int = MAX_SPACE_SIZE) -> None:
+    def __init__(
+        self, form: Any, field: str = "space", max_size: int = MAX_SPACE_SIZE, strict: bool = False
+    ) -> None:
+        """Unknown keys are ignored, as the protocol says, or if `strict` refused."""
         self.leaves: list[Leaf] = []
         self.width = 0
-        self._max_size = max_size
+        self._max_size, self._strict = max_size, strict
         self.form = self._add(plain_form(form, field), (), field)
         self.dtype = np.dtype([(f"f{i}", x.dtype, x.shape) for i, x in enumerate(self.leaves)])
         self._fields = [(f"f{i}", leaf) for i, leaf in enumerate(self.leaves)]
@@ -224,6 +227,9 @@ class Space:
     def _add(self, form: Any, path: tuple[str | int, ...], field: str) -> dict[str, Any]:
         """Append the leaves of `form`, and return its canonical form."""
         kind = form.get("type") if isinstance(form, Mapping) else None
+        if self._strict and kind and (unknown := [x for x in form if x not in SPACE_KEYS]):
+            known = ", ".join(SPACE_KEYS)
+            raise invalid(f"{field}: a space has no key {brief(unknown[0])}, only {known}")
         if kind in ("dict", "tuple"):
             return {"type": kind, "spaces": self._add_children(form, path, field)}
         if kind == "box":

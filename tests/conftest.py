@@ -4,6 +4,7 @@ import os
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ["SDL_VIDEODRIVER"] = os.environ["SDL_AUDIODRIVER"] = "dummy"
 os.environ.pop("RLLINK_TOKEN", None)
+os.environ.pop("RLLINK_ADDRESS", None)
 
 import pytest
 from hypothesis import settings

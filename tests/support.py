@@ -231,7 +231,9 @@ class Line:
 
     def ask(self, message):
         """The reply, or a `Held`."""
-        reply = self.conversation.handle(decode_body(encode_body(message)))
+        return self.settle(self.conversation.handle(decode_body(encode_body(message))))
+
+    def settle(self, reply):
         while isinstance(reply, Offloaded) or (isinstance(reply, Held) and not reply.deadline):
             reply = reply.finish() if isinstance(reply, Held) else reply.then(reply.work())
         return (

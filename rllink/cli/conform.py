@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 import click
 
-from rllink.conform.checks import grade
+from rllink.conform.checks import NOT_REACHED, grade
 from rllink.conform.stage import Stage
 from rllink.errors import RLlinkError, printable
 from rllink.server.config import Listener
@@ -57,6 +57,8 @@ def command(player: tuple[str, ...], port: int | None, timeout: float) -> None:
         verdicts: Counter[str] = Counter()
         for check, verdict, note in grade(held.enter_context(Stage(listener, timeout, exit_code))):
             verdicts[verdict] += 1
+            if note == NOT_REACHED:
+                continue
             colour = {"pass": "green", "FAIL": "red"}.get(verdict)
             click.echo(f"{click.style(verdict, colour)}  {check}{note and ': '}{printable(note)}")
     click.echo(f"{verdicts['pass']} passed, {verdicts['FAIL']} failed, {verdicts['skip']} skipped")

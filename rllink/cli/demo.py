@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from rllink.actions import ActionSpace
+from rllink.cli.reach import play_options
 from rllink.cli.serve import set_option, settings_from
 from rllink.cli.watch import watch
 from rllink.errors import RLlinkError
@@ -23,20 +24,7 @@ MOST_STEPS = 1_000_000
 
 @click.command()
 @click.argument("env_id", default="CartPole-v1")
-@click.option(
-    "--inference",
-    type=click.Choice(["local", "remote"]),
-    default="local",
-    show_default=True,
-    help="Run the policy in the simulator, or on the server.",
-)
-@click.option(
-    "--envs",
-    type=click.IntRange(1, 4096),
-    default=8,
-    show_default=True,
-    help="Copies of the environment that the simulator plays at once.",
-)
+@play_options(envs=8)
 @click.option("--algorithm", metavar="NAME", help="As for `rllink serve`.  [default: ppo]")
 @click.option("--seed", type=int, help="Seeds both sides.")
 @click.option("--run-dir", metavar="DIR", help="Where to save.  [default: a new folder in runs]")

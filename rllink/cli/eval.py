@@ -45,7 +45,7 @@ def command(
 ) -> None:
     """Score a saved policy on a Gymnasium environment.
 
-    POLICY is a policy file, or a run directory.
+    POLICY is a run directory, or a policy's .safetensors file.
     """
     from gymnasium.error import DependencyNotInstalled
 

@@ -10,7 +10,7 @@ import msgspec
 
 from rllink.errors import RLlinkError, printable
 from rllink.messages import DEFAULT_POLICY
-from rllink.server.rundir import METRICS
+from rllink.server.rundir import METRICS, STATE
 
 FORMATS = (".png", ".svg", ".pdf")
 LONGEST_LINE = 2**20
@@ -37,17 +37,22 @@ class Point(msgspec.Struct):
 def command(runs: tuple[Path, ...], output: Path) -> None:
     """Draw the mean return of each run's policies, against steps and time.
 
-    RUN is a run directory, finished or not, or its metrics.jsonl.
+    RUN is a run directory, finished or not, or its metrics.jsonl, or a folder of runs.
     """
     if output.suffix.lower() not in FORMATS:
         raise RLlinkError(f"--output must end in one of {', '.join(FORMATS)}; got {output}")
     if find_spec("matplotlib") is None:
         raise RLlinkError("rllink plot needs a package: pip install matplotlib")
-    curves = {
-        f"{run}" + ("" if policy == DEFAULT_POLICY else f": {policy}"): points
-        for run in runs
-        for policy, points in read_curves(run).items()
-    }
+    curves, empty = {}, []
+    for run in (x for given in runs for x in _runs_in(given)):
+        found = read_curves(run)
+        empty += [] if found else [str(run)]
+        for policy, points in found.items():
+            curves[f"{run}" + ("" if policy == DEFAULT_POLICY else f": {policy}")] = points
+    if not curves:
+        raise RLlinkError(f"there is no return to plot: no episode has ended in {', '.join(empty)}")
+    if empty:
+        click.echo(f"warning: no episode has ended in {', '.join(empty)}", err=True)
     if len(curves) > MOST_CURVES:
         raise RLlinkError(f"that is {len(curves):,} curves, and a plot has at most {MOST_CURVES}")
     try:
@@ -57,8 +62,15 @@ def command(runs: tuple[Path, ...], output: Path) -> None:
     click.echo(f"wrote {output}")
 
 
+def _runs_in(path: Path) -> list[Path]:
+    within = [] if (path / STATE).exists() else sorted(path.glob(f"*/{STATE}"))
+    return [state.parent for state in within] or [path]
+
+
 def read_curves(run: Path) -> dict[str, list[Point]]:
     path = run / METRICS if run.is_dir() else run
+    if (run / STATE).exists() and not path.exists():
+        return {}
     curves, torn = defaultdict[str, list[Point]](list), 0
     try:
         with path.open(encoding="utf-8-sig", errors="replace") as file:
@@ -75,9 +87,8 @@ def read_curves(run: Path) -> dict[str, list[Point]]:
                     points.append(point)
     except OSError as error:
         raise RLlinkError(f"cannot read {path}: {error.strerror}") from None
-    if not any(curves.values()):
-        cause = "it is not a run's metrics" if torn and not curves else "no episode has ended"
-        raise RLlinkError(f"{path} has no return to plot: {cause}")
+    if torn and not curves:
+        raise RLlinkError(f"{path} has no return to plot: it is not a run's metrics")
     if torn:
         click.echo(f"warning: {torn:,} of the lines of {path} cannot be read", err=True)
     return {policy: points for policy, points in curves.items() if points}

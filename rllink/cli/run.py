@@ -11,7 +11,7 @@ from typing import Any
 
 import click
 
-from rllink.cli.reach import reach_options
+from rllink.cli.reach import play_options, reach_options
 from rllink.client import connect, play_pettingzoo
 from rllink.client.gym_runner import play, play_many
 from rllink.errors import RLlinkError, brief
@@ -20,24 +20,12 @@ from rllink.gym_spaces import make_env
 
 @click.command()
 @click.argument("env_id")
-@click.option(
-    "--inference",
-    type=click.Choice(["local", "remote"]),
-    default="local",
-    show_default=True,
-    help="Run the policy here, or on the server.",
-)
+@play_options(envs=1)
 @click.option("--policy", default="default", show_default=True, help="The policy to train.")
 @click.option("--name", help="What the server calls this client.")
 @click.option("--group", help="The group of clients that it belongs to.")
 @click.option("--seed", type=click.IntRange(0), help="Seeds the environment and local sampling.")
 @click.option("--steps", type=click.IntRange(1), help="Leave after this many steps.")
-@click.option(
-    "--envs",
-    type=click.IntRange(1, 4096),
-    default=1,
-    help="Copies of a Gymnasium environment to play at once, which is faster.",
-)
 @click.option("--realtime", is_flag=True, help="Never wait for the learner.")
 @click.option("--pettingzoo", is_flag=True, help="ENV_ID is a PettingZoo module.")
 @click.option(
@@ -94,7 +82,8 @@ def command(
             else:
                 from gymnasium.vector import SyncVectorEnv
 
-                copies = SyncVectorEnv([partial(make_env, env_id)] * envs, copy=False)
+                others = [partial(make_env, env_id)] * (envs - 1)
+                copies = SyncVectorEnv([lambda: env, *others], copy=False)
                 with closing(copies), connect(**options) as client:
                     played = play_many(client, copies, options["seed"], most)
     click.echo(f"played {played:,} steps" + ("; the run is over" if played < most else ""))

@@ -51,8 +51,8 @@ def settings_from(overrides: tuple[str, ...], flags: dict[str, Any]) -> dict[str
 @click.option("--metrics-port", type=int, help="Serve Prometheus metrics on this port.")
 @click.option("--run-dir", metavar="DIR", help="Where to save.  [default: a new folder in runs]")
 @click.option("--algorithm", metavar="NAME", help="ppo, sac, dqn, bc, or your own.  [default: ppo]")
-@click.option("--init-from", metavar="FILE", help="Start from this policy, and train it.")
-@click.option("--policy", metavar="FILE", help="Serve this policy greedily, without training.")
+@click.option("--init-from", metavar="RUN", help="Start from this run's policy, or a policy file.")
+@click.option("--policy", metavar="RUN", help="Serve such a policy greedily, without training.")
 @click.option("--seed", type=int, help="Seeds the weights, the sampling and the learner.")
 @set_option
 @click.option("--stop-return", type=float, help="Stop when 100 episodes average this return.")

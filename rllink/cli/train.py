@@ -23,7 +23,7 @@ UPLOAD_STEPS = 128
 @click.argument("config", required=False, metavar="[CONFIG.toml]")
 @click.option("--from", "source", required=True, metavar="RUN", help="What --record recorded.")
 @click.option("--run-dir", metavar="DIR", help="Where to save.  [default: a new folder in runs]")
-@click.option("--init-from", metavar="FILE", help="Start from this policy.")
+@click.option("--init-from", metavar="RUN", help="Start from this run's policy, or a policy file.")
 @click.option("--seed", type=int, help="Seeds the weights and the learner.")
 @click.option(
     "--stop-steps",
@@ -42,7 +42,10 @@ def command(
     recording = Recording(source)
     steps = sum(len(chunk["rewards"]) for chunk in recording if chunk["source"] == "demo")
     if not steps:
-        raise RLlinkError(f"{source} holds no demonstrations; clients send them with LOG_ACTION")
+        raise RLlinkError(
+            f"{source} holds no demonstrations; clients send them as demo_action in Python, "
+            "and as STEP's demo_actions or LOG_ACTION on the wire"
+        )
     for file, size in recording.unreadable.items():
         click.echo(f"warning: the last {size:,} bytes of {file} are torn or damaged")
     # The recording is played to a private server, so that one path trains, shows and saves.

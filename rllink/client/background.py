@@ -12,7 +12,7 @@ from typing import Any
 
 from rllink.client.actors import LocalActor
 from rllink.client.client import Client
-from rllink.client.connection import DEFAULT_ADDRESS, Address, Connection, Tls
+from rllink.client.connection import Address, Connection, Tls
 from rllink.client.courier import Courier, Model
 from rllink.client.news import TASKS_KEPT, News, log
 from rllink.client.outbox import Outbox, Parcel
@@ -39,7 +39,7 @@ class BackgroundClient(Client):
 
     def __init__(
         self,
-        address: Address | None = DEFAULT_ADDRESS,
+        address: Address | None = ...,
         *,
         observation_space: Any,
         action_space: Any,

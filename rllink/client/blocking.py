@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from rllink.client.actors import RemoteActor, UploadingActor
 from rllink.client.client import Client
-from rllink.client.connection import DEFAULT_ADDRESS, Address, Connection, Tls
+from rllink.client.connection import Address, Connection, Tls
 from rllink.client.uplink import Seat
 from rllink.errors import RLlinkError
 from rllink.messages import DEFAULT_POLICY
@@ -17,7 +17,7 @@ REALTIME_POLL_SECONDS = 0.02  # The server never holds a realtime client's POLL.
 
 
 def connect(
-    address: Address = DEFAULT_ADDRESS,
+    address: Address = ...,
     *,
     observation_space: Any = None,
     action_space: Any = None,
@@ -37,8 +37,9 @@ def connect(
     The spaces are Gymnasium's, or dicts in the protocol's form; with neither, the client only does
     tasks. With `inference="local"` the policy runs in this process, and `seed` seeds its sampling;
     with "remote" the server runs it. A `realtime` client is never made to wait for the learner.
-    `token` defaults to RLLINK_TOKEN. `tls` is True to trust the system's authorities, a PEM file to
-    trust, or an `ssl.SSLContext`. `rllib` matters only if the server turns out to be Ray RLlib's.
+    `address` defaults to RLLINK_ADDRESS, or else 127.0.0.1:5555, and `token` to RLLINK_TOKEN. `tls`
+    is True to trust the system's authorities, a PEM file to trust, or an `ssl.SSLContext`. `rllib`
+    matters only if the server turns out to be Ray RLlib's.
     """
     if inference not in ("local", "remote"):
         raise RLlinkError(f'inference must be "local" or "remote", got {inference!r}')

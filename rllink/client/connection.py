@@ -10,6 +10,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from types import EllipsisType
 
 from rllink.client.news import News, log
 from rllink.errors import ConnectionTimeout, ProtocolError, RLlinkError, brief, printable
@@ -22,7 +23,7 @@ PATIENCE_SECONDS = 2.0  # Before saying that we are waiting.
 ATTEMPT_SECONDS = 5.0  # For one address, when there is another to try.
 _PASSING = ("too_many_clients", "timeout")  # Fatal errors that connecting again can cure.
 
-Address = str | Sequence[str]
+Address = str | Sequence[str] | EllipsisType  # The last is RLLINK_ADDRESS, or the default.
 Tls = bool | str | os.PathLike[str] | ssl.SSLContext
 
 
@@ -51,6 +52,8 @@ class Connection:
         self.news = News()
         self.max_frame_bytes = 0
         self.is_rllib = False
+        if address is ...:
+            address = os.environ.get("RLLINK_ADDRESS") or DEFAULT_ADDRESS
         given = address if isinstance(address, list | tuple) else str(address).split(",")
         self._addresses = deque(str(x).strip() for x in given or [address])  # The one in use first.
         for each in self._addresses:
@@ -211,8 +214,10 @@ class Connection:
         return reply
 
     def _gave_up(self, phase: str, error: Exception) -> ConnectionTimeout:
+        hint = "; is `rllink serve` running?" if isinstance(error, ConnectionRefusedError) else ""
+        where = ", ".join(self._addresses)
         return ConnectionTimeout(
-            f"gave up on {', '.join(self._addresses)} after {self._timeout:g} s, {phase}: {error}"
+            f"gave up on {where} after {self._timeout:g} s, {phase}: {error}{hint}"
         )
 
 

@@ -10,13 +10,13 @@ import numpy as np
 
 from rllink.client.blocking import connect
 from rllink.client.client import Agent, Client
-from rllink.client.connection import DEFAULT_ADDRESS, Address
+from rllink.client.connection import Address
 from rllink.messages import DEFAULT_POLICY
 
 
 def play_pettingzoo(
     env: Any,
-    address: Address = DEFAULT_ADDRESS,
+    address: Address = ...,
     *,
     policy_of: Callable[[Any], str] = lambda agent: DEFAULT_POLICY,
     steps: float = math.inf,

@@ -39,8 +39,8 @@ class Seat(NamedTuple):
     ) -> "Seat":
         if seed is not None and seed < 0:
             raise RLlinkError(f"seed must not be negative, got {seed}")
-        space = Space(space, "observation_space", NO_LIMIT)
-        actions = ActionSpace(actions, "action_space", NO_LIMIT)
+        space = Space(space, "observation_space", NO_LIMIT, strict=True)
+        actions = ActionSpace(actions, "action_space", NO_LIMIT, strict=True)
         return cls(policy, space, actions, seed, rllib or RLlibConfig())
 
     @property

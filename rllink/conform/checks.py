@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from rllink.conform import game
@@ -41,8 +42,18 @@ class Check(NamedTuple):
 
 
 def frames(stage: Stage) -> None:
-    stage.connect(START_SECONDS if stage.exit_code else math.inf)
-    stage.receive()
+    with _advice("Connect to the HOST:PORT in the variable RLLINK_ADDRESS."):
+        stage.connect(START_SECONDS if stage.exit_code else math.inf)
+    with _advice("A frame is the body's length in bytes, as 8 digits, and the body."):
+        stage.receive()
+
+
+@contextmanager
+def _advice(text: str) -> Iterator[None]:
+    try:
+        yield
+    except Lost as failure:
+        raise Lost(f"{failure} {text}") from None
 
 
 def token(stage: Stage) -> None:
@@ -233,10 +244,11 @@ RULES = [
     _judged("reward timing", game.reward_timing),
     _judged("chunk starts", game.chunk_starts, local=True),
 ]
+NOT_REACHED = "not reached"
 EXACTLY = "Read exactly 8 bytes and then exactly that length, in as many reads as it takes."
 RESUME = "Connect again, PING with the token and `session`, and resend what was not answered."
 CHECKS = [
-    Check("frames", frames, "A frame is the body's length in bytes, as 8 digits, and the body."),
+    Check("frames", frames),
     Check("token", token),
     Check("handshake", handshake),
     Check("text", text, "Text is UTF-8."),
@@ -287,7 +299,7 @@ def grade(stage: Stage) -> Iterator[Result]:
             yield Result(name, "FAIL", f"{failure} {check.advice}".strip())
             if isinstance(failure, Lost):
                 rest = (later.name for later in CHECKS[i:] if later.name not in failed)
-                yield from (Result(name, "skip", "not reached") for name in rest)
+                yield from (Result(name, "skip", NOT_REACHED) for name in rest)
                 return
         else:
             yield Result(check.name, "pass")

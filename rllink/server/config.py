@@ -67,7 +67,7 @@ class RunSettings(Section, frozen=True):
 class Stop(Section, frozen=True):
     return_mean: Annotated[
         Annotated[float, Meta(ge=-1e38, le=1e38)] | None,
-        _("Stop once every policy's last 100 episodes average this return."),
+        _("Stop once each learning policy's last 100 episodes average this return."),
     ] = None
     steps: Annotated[
         Annotated[int, Meta(ge=1, le=2**53)] | None, _("Stop after this many steps in all.")
@@ -298,7 +298,7 @@ class Limits(Section, frozen=True):
 
 
 class PolicySettings(Section, frozen=True):
-    """Explained in docs/training.md. Its tables override the sections of the same names."""
+    """Explained in docs/algorithms.md. Its tables override the sections of the same names."""
 
     observation_space: dict[str, Any] | None = None
     action_space: dict[str, Any] | None = None

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from rllink.errors import RLlinkError
 from rllink.messages import DEFAULT_POLICY
 from rllink.server import rundir
-from rllink.server.config import Config
+from rllink.server.config import Config, Listener
 from rllink.server.rank import ALONE
 from rllink.server.service import Service
 from rllink.server.settings import read_file, resolve
@@ -173,8 +173,9 @@ def _resumed_config(layers: list[Mapping[str, Any]]) -> Config:
     if not (path / rundir.CONFIG).exists():  # It was killed in its first moments.
         return resolve(*layers, {"run.dir": str(path)})
     saved = read_file(path / rundir.CONFIG)
-    config = resolve(saved, *layers, {"run.dir": str(path)})
     before = resolve(saved)
+    port = before.server.port or Listener().port  # No client could guess another free one.
+    config = resolve(saved, {"server.port": port}, *layers, {"run.dir": str(path)})
     for name in (DEFAULT_POLICY, *before.policies):
         old, new = before.for_policy(name), config.for_policy(name)
         if (old.network, old.run.algorithm) != (new.network, new.run.algorithm):

@@ -13,6 +13,7 @@ import msgspec
 from rllink import recording
 from rllink.errors import RLlinkError
 from rllink.messages import DEFAULT_POLICY
+from rllink.server.settings import read_file, resolve
 from rllink.storage import write_atomically
 
 VERSION = 1
@@ -62,22 +63,17 @@ class RunDirectory:
         self._lock.release()
 
     def _new_state(self) -> State:
-        if (self.path / STATE).exists():
-            raise RLlinkError(
-                f"{self.path} already holds a run: resume it (--resume), "
-                "or choose another directory (--run-dir)"
-            )
-        ours = (
-            CONFIG,
-            METRICS,
-            CHECKPOINTS,
-            BEST,
-            TENSORBOARD,
-            recording.FOLDER,
-            "policy*.safetensors",
-        )
-        for found in (path for pattern in ours for path in self.path.glob(pattern)):
-            raise RLlinkError(f"a new run would overwrite {found}; choose another --run-dir")
+        """A run that ended before it had stored anything, as at a failed start, makes way."""
+        stored = (METRICS, CHECKPOINTS, BEST, TENSORBOARD, recording.FOLDER, "policy*.safetensors")
+        ours = (self.path / STATE).exists()
+        for pattern in stored if ours else (CONFIG, *stored):
+            for found in self.path.glob(pattern):
+                raise RLlinkError(
+                    f"{self.path} already holds a run: resume it (--resume), "
+                    "or choose another directory (--run-dir)"
+                    if ours
+                    else f"a new run would overwrite {found}; choose another --run-dir"
+                )
         return State(VERSION, secrets.token_hex(8))
 
     def _read_state(self) -> State:
@@ -104,11 +100,19 @@ def fresh_path() -> Path:
 
 
 def path_to_resume(given: str | None) -> Path:
-    """The given run, or else the last active one under runs/, preferring any that has learned."""
+    """The given run, or else the last active one under runs/, preferring any that was training."""
     states = [Path(given) / STATE] if given else list(RUNS.glob(f"*/{STATE}"))
     if not (states := [state for state in states if state.is_file()]):
         raise RLlinkError(f"there is no run to resume in {given or RUNS}")
-    return max(states, key=lambda x: ((x.parent / METRICS).exists(), x.stat().st_mtime)).parent
+    return max(states, key=lambda x: (_was_training(x.parent), x.stat().st_mtime)).parent
+
+
+def _was_training(path: Path) -> bool:
+    """Whether it has had steps, and was not just trying a policy out, as with --policy."""
+    with contextlib.suppress(RLlinkError):  # If it is chosen, that will be reported.
+        if resolve(read_file(path / CONFIG)).own(DEFAULT_POLICY).greedy:
+            return False
+    return (path / METRICS).exists()
 
 
 def replay_file(run_dir: Path, name: str) -> Path:

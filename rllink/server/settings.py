@@ -37,7 +37,7 @@ _POLICY_EXAMPLE = """\
 # dqn = { gamma = 0.9 }  # And likewise network, ppo, sac, bc, custom and replay.
 # file = "runs/earlier/policy.safetensors"  # Start from these spaces and weights.
 # frozen = true  # Act, but do not learn.
-# greedy = true  # The same, always taking the likeliest action.
+# greedy = true  # Be frozen, and always take the likeliest action.
 # snapshot_of = "other"  # Be a frozen copy of that policy, which gives self-play.
 # snapshot_every = 10  # Updates of that policy between one copy and the next.
 """
@@ -90,6 +90,9 @@ def resolve(*layers: Mapping[str, Any]) -> Config:
                     value = {key: value}
                 tree = _merge(tree, value, 0)
         _check_keys(tree)
+        if isinstance(policies := tree.get("policies"), dict):
+            for name, table in policies.items():  # One by one, so that an error names its policy.
+                parse(table, PolicySettings, printable(f"policies.{name}"))
         config = parse(tree, Config)
         _check_policies(config)
         plain_data(msgspec.to_builtins(config.env), "env")

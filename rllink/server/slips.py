@@ -53,5 +53,5 @@ def _in_map(sent: dict[Any, Any], known: tuple[str, ...]) -> Iterator[str]:
 
 @lru_cache(256)
 def _meant(key: str, known: tuple[str, ...]) -> str | None:
-    close = difflib.get_close_matches(_MEANT.get(key, key.lower()), known, 1, 0.8)
+    close = difflib.get_close_matches(_MEANT.get(key, key.lower()), known, 1, 0.75)
     return close[0] if close else None

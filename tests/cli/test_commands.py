@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -23,6 +24,8 @@ def test_the_script_and_the_module_are_the_same():
         ("serve missing.toml", "cannot read missing.toml"),
         ("serve --set ppo.epoch=3", "did you mean ppo.epochs?"),
         ("serve --set ppo.epochs", "section.key=VALUE"),
+        ("serve --set policies.bot.frozen=yes", "policies.bot.frozen: Expected `bool`"),
+        ("eval . CartPole-v1", "the directory of a run"),
         ("serve --port 70000", "server.port"),
         ("serve --algorithm magic", "use ppo, sac, dqn, bc"),
         ("serve --port 0 --spaces-from Nothing-v0", "Nothing"),
@@ -31,9 +34,9 @@ def test_the_script_and_the_module_are_the_same():
         ("demo Nothing-v0", "Nothing"),
         ("eval missing CartPole-v1", "cannot read missing"),
         ("inspect .", "no recording"),
-        (f"status --address 127.0.0.1:{free_port()} --timeout 0.1", "connecting"),
+        (f"status --address 127.0.0.1:{free_port()} --timeout 0.1", "`rllink serve` running?"),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_a_mistake_is_one_line(arguments, words):
     result = cli(*arguments.split())
@@ -71,7 +74,8 @@ def test_status_from_another_terminal(serve_process, wire):
     assert "unauthorized" in cli(*status).stderr
     text = cli(*status, "--token", "secret").stdout
     assert "default: return 2, 2 steps, 1 episode" in text and "client sim\\x1b[2J: 2 steps" in text
-    report = json.loads(cli(*status, "--token", "secret", "--json").stdout)
+    env = os.environ | {"RLLINK_ADDRESS": server.address, "RLLINK_TOKEN": "secret"}
+    report = json.loads(cli("status", "--json", env=env).stdout)
     assert report["policies"]["default"]["env_steps"] == 2 and len(report["clients"]) == 1
 
 

@@ -28,6 +28,17 @@ def test_a_real_run_beside_a_policy_with_a_hostile_name(serve, wire):
     assert "<!-- _run -->" in drawn and "other: $\\bad{$ 猫 \\x1b[2J&lt;b&gt;" in drawn
 
 
+def test_a_folder_of_runs_of_which_one_is_empty(serve, wire):
+    played, empty = serve({"policies.default.frozen": True}), serve(run_dir="runs/empty")
+    wire(played, hello()).ask(episodes(chunk(terminated=True)))
+    played.stop()
+    empty.stop()
+    result = plot("runs")
+    assert (
+        result.exit_code == 0 and f"no episode has ended in {Path('runs/empty')}" in result.output
+    )
+
+
 def test_a_crash_and_a_resume_leave_one_curve(capsys):
     Path("m").write_text(lines((1, None), (2, 5), (4, 9)) + '{"poli\n' + lines((3, 6), (5, 7)))
     assert [x.return_mean for x in read_curves(Path("m"))["default"]] == [5, 6, 7]

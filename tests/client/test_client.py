@@ -201,3 +201,17 @@ def test_a_slow_simulator_uploads_by_the_clock(serve):
             steps += 1
             time.sleep(0.1)
     assert steps < 20
+
+
+def test_the_address_comes_from_the_environment(serve, monkeypatch):
+    server = serve()
+    monkeypatch.setenv("RLLINK_ADDRESS", server.address)
+    with rllink.connect(name="here", timeout=5):
+        assert server.clients() == ["here"]
+
+
+def test_a_misspelt_bound_is_refused_before_connecting():
+    inner = {"type": "box", "shape": [2], "min": -1, "max": 1}
+    outer = {"type": "tuple", "spaces": [inner]}
+    with pytest.raises(rllink.ProtocolError, match=r"spaces\[0\]: .* no key 'min', only .*low"):
+        rllink.connect("127.0.0.1:0", observation_space=BOX, action_space=outer)

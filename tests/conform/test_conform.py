@@ -108,5 +108,6 @@ def test_the_python_client_conforms(inference):
 def test_a_player_that_never_connects_fails():
     result = cli("conform", sys.executable, "-c", "exit(3)")
     assert result.returncode == 1 and "exited with code 3" in result.stdout
+    assert "RLLINK_ADDRESS" in result.stdout and result.stdout.count("\n") == 3
     assert f"0 passed, 1 failed, {len(checks.CHECKS) - 1} skipped" in result.stdout
     assert "cannot start no-such-player" in cli("conform", "no-such-player").stderr

@@ -8,6 +8,7 @@ import signal
 import pytest
 
 import rllink
+from rllink.server import Server
 from rllink.server.checkpoints import read_checkpoint
 from rllink.server.rundir import policy_file
 from tests.support import (
@@ -112,8 +113,10 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(serve, wire, caplog):
         serve(run_dir="run", resume=True)
 
 
-def test_a_run_directory_is_never_overwritten_or_shared(serve, tmp_path):
+def test_a_run_directory_is_never_overwritten_or_shared(serve, wire, tmp_path):
+    serve(run_dir="run").stop()  # This one stored nothing, and so makes way.
     server = serve(run_dir="run")
+    wire(server, hello())
     for resume in (False, True):
         with pytest.raises(rllink.RLlinkError, match="another server is using"):
             serve(run_dir="run", resume=resume)
@@ -132,12 +135,17 @@ def test_a_run_directory_is_never_overwritten_or_shared(serve, tmp_path):
 
 
 def test_resume_alone_finds_the_latest_run_that_had_steps(serve, wire):
-    older, newer, empty = serve(), serve(), serve()
-    for age, server in enumerate([empty, newer, older]):
+    older, newer, empty, trial = serve(), serve(), serve(), serve({"policies.default.greedy": True})
+    for age, server in enumerate([empty, trial, newer, older]):
         wire(server, hello()).ask(episodes(chunk(2 * age)))
         server.stop()
         os.utime(server.run_dir / "run.json", (9 - age, 9 - age))
     assert serve(resume=True).run_dir == newer.run_dir
+
+
+def test_a_run_that_had_any_free_port_resumes_on_the_usual_one(serve):
+    serve(run_dir="run").stop()
+    assert Server(resume=True, run_dir="run")._config.server.port == 5555
 
 
 def test_a_policys_name_stays_inside_the_run_directory(serve, wire):

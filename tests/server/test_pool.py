@@ -5,13 +5,7 @@ import pytest
 
 from rllink import Policy
 from rllink.server.replies import Held
-from tests.support import Bench, plain, step, values
-
-
-def settle(reply):
-    while not isinstance(reply, dict):
-        reply = reply.finish() if isinstance(reply, Held) else reply.then(reply.work())
-    return plain(reply)
+from tests.support import Bench, step, values
 
 
 @pytest.mark.parametrize("hidden", [[8], [2048, 2048]])
@@ -28,7 +22,7 @@ def test_one_pass_serves_all(monkeypatch, hidden):
             line.conversation.handle(step(*"abcde", observations=rows.tolist(), **extra))
             for line, rows, extra in zip(lines, frame, extras, strict=True)
         ]
-        actions = [values(settle(reply)["actions"]) for reply in held]
+        actions = [values(x.settle(y)["actions"]) for x, y in zip(lines, held, strict=True)]
         assert actions[0] == [2] * 5
         greedy.append(actions[1][3])
     assert passes == [15] * 3

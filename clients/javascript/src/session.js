@@ -12,6 +12,7 @@ import { Link, Lost, serverError } from "./link.js";
 const MOST_WAITING = 64;
 const FIRST_PAUSE_MS = 50;
 const LONGEST_PAUSE_MS = 2000;
+const WARNING_PAUSE_MS = 32 * FIRST_PAUSE_MS; // Reached after about 1.5 s.
 
 /** Delivers requests in order and once each, over as many connections as that takes. */
 export class Session {
@@ -119,6 +120,11 @@ export class Session {
             "connection_lost",
             `gave up on ${address} after ${reconnectSeconds} s: ${error.message}${hint}`,
             true,
+          );
+        }
+        if (pause === WARNING_PAUSE_MS) {
+          this.#options.onWarning(
+            `waiting for ${address}: ${error.message}${hint}`,
           );
         }
         // The jitter keeps many clients of one server from all returning at once.

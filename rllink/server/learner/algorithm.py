@@ -76,7 +76,10 @@ class ReplayAlgorithm(Algorithm):
 
     @abstractmethod
     def step(self, lesson: Lesson) -> dict[str, Tensor]:
-        """One gradient step, by the rules of `device.captured`. Gives its metrics."""
+        """One gradient step, by the rules of `device.captured`. Gives its metrics.
+
+        Rewards come scaled, and a `value_mean` is reported in raw reward again.
+        """
 
     @property
     def steps_seen(self) -> float:
