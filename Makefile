@@ -10,7 +10,7 @@ RAY_VENV ?= .venv-ray
 OFFLINE := unshare --map-root-user --net sh -c 'ip link set lo up && exec "$$@"' offline
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-long test-clients test-rllib lint format fuzz bench clean
+.PHONY: demo test test-long test-clients test-rllib test-oldest lint format fuzz bench clean
 
 demo: $(VENV)/installed
 	$(BIN)/rllink demo
@@ -27,6 +27,13 @@ test-clients: $(VENV)/installed
 
 test-rllib: $(VENV)/installed $(RAY_VENV)2.61.0/installed $(RAY_VENV)2.48.0/installed
 	RAY_VENV=$(RAY_VENV) $(OFFLINE) $(BIN)/pytest -m rllib
+
+# Every lower bound in setup.cfg. torch comes from conda-forge, which has small builds of old ones.
+test-oldest:
+	micromamba create -y -p $(abspath $(VENV))-oldest -c conda-forge python=3.10 pytorch-cpu=2.4 pip
+	sed -En 's/^ +([A-Za-z-]+)(\[.*\])?>=/\1==/p' setup.cfg | grep -v torch > $(VENV)-oldest/pins.txt
+	$(VENV)-oldest/bin/pip install -c $(VENV)-oldest/pins.txt -e ".[dev]"
+	$(VENV)-oldest/bin/pytest
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -50,7 +57,7 @@ bench: $(VENV)/installed $(RAY_VENV)2.61.0/installed
 	done
 
 clean:
-	rm -rf $(VENV) $(RAY_VENV)* build dist *.egg-info
+	rm -rf $(VENV) $(VENV)-oldest $(RAY_VENV)* build dist *.egg-info
 
 $(VENV)/installed: setup.cfg pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -71,9 +71,10 @@ class Actor:
             if head.distribution == "categorical":
                 if masks is not None:
                     x = x.masked_fill(~masks[:, head.mask], FORBIDDEN)
-                # Along the first axis, which is several times quicker for a few choices.
+                # Along the first axis, which is several times quicker for a few choices. Not so the
+                # gather: along that axis, torch 2.4 gets its gradient wrong.
                 logp = x.t().log_softmax(0)
-                logps.append(logp.gather(0, action.t().long()).squeeze(0))
+                logps.append(logp.t().gather(1, action.long()).squeeze(1))
                 entropies.append(-(logp.exp() * logp).sum() / len(x))
             elif head.distribution == "bernoulli":
                 total = functional.softplus(x)
