@@ -37,13 +37,6 @@ def shown_in(shown, actual):
     return shown == actual
 
 
-def test_the_readmes_client_trains(serve):
-    server = serve({"stop.grace_seconds": 30}, stop_return=100, stop_steps=100_000)
-    (code,) = blocks("README.md", "python")
-    run_python(code, server)
-    assert "mean return" in server.status()["stop_reason"]
-
-
 def test_the_python_page(serve):
     server = serve()
     for code in blocks("docs/python.md", "python"):
@@ -140,12 +133,14 @@ def test_the_policies_example(serve, wire, tmp_path):
     assert frozen == {"hunter": False, "rival": True, "bot": True}
 
 
-def test_the_onnx_example(serve, wire):
-    server = serve()
-    wire(server, hello())
-    server.stop()
+def test_the_readmes_client_trains_a_policy_that_ships(serve, capfd):
+    server = serve({"stop.grace_seconds": 30}, stop_return=100, stop_steps=100_000)
+    run_python(*blocks("README.md", "python"), server)
+    server.wait()
+    assert "mean return" in server.status()["stop_reason"]
     assert cli("export", server.run_dir, "policy.onnx").returncode == 0
     run_python(*blocks("docs/shipping.md", "python"), server)
+    assert capfd.readouterr().out == "[1]\n"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

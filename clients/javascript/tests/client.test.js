@@ -217,6 +217,17 @@ test("a silent server is given up on", async (t) => {
   });
 });
 
+test("a long wait for the server is told of", async (t) => {
+  let resolve;
+  const warning = new Promise((settle) => (resolve = settle));
+  const { client } = await connect(t, Client, () => null, {
+    timeoutSeconds: 0.01,
+    onWarning: resolve,
+  });
+  client.step([ROW]);
+  assert.match(await warning, /^waiting for 127/);
+});
+
 test("waiting steps are limited, and close releases them", async (t) => {
   const { client } = await connect(t, Client, () => null);
   const steps = Array.from({ length: 64 }, () => client.step([ROW]));
