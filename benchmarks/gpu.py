@@ -9,11 +9,11 @@ from harness import SEEDS, main, spread
 from rllink.actions import ActionSpace
 from rllink.chunks import Chunk
 from rllink.server.initial import first_policy
-from rllink.server.learner import device
 from rllink.server.learner.algorithms.ppo import PPO
 from rllink.server.learner.algorithms.sac import SAC
 from rllink.server.learner.batch import Batch
 from rllink.server.learner.learner import guarded_update
+from rllink.server.learner.threads import threads
 from rllink.server.settings import resolve
 from rllink.spaces import Space
 
@@ -26,7 +26,7 @@ def make(kind, observations, actions, settings):
     policy = first_policy(space, ActionSpace(actions), config, rng)
     rows = space.read(rng.integers(255, size=(1025, *observations["shape"])), 1025, "")
     chosen, logps, _ = policy.choose(rows[:-1], None, None, rng)
-    device.set_threads(policy)
+    threads.begin(policy)
     return kind(policy, config, 0), [Chunk(0, 0, 0, rows, chosen, rng.random(1024), logps)]
 
 

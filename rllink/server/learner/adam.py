@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from rllink.server.learner import ranks
+from rllink.server.learner.threads import threads
 
 
 class Adam:
@@ -30,6 +31,8 @@ class Adam:
         with torch.no_grad():
             for optimizer in optimizers:
                 optimizer._descend([next(gradients) for _ in optimizer.parameters])
+        if not ranks.joined():  # Waiting for those would look like being crowded out.
+            threads.review()
 
     def state(self) -> dict[str, Any]:
         """The parameters, and all that Adam knows of them."""

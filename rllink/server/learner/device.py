@@ -1,4 +1,4 @@
-"""Where an update runs: on one core, on several, or on a GPU as CUDA graphs."""
+"""Where an update runs: on the CPU, or on a GPU as CUDA graphs."""
 
 import os
 from collections import Counter
@@ -18,7 +18,6 @@ CPU = torch.device("cpu")
 # neither threads nor a GPU repay their start. Two layers of 256 are above it.
 LARGE = 50_000
 LARGE_WITHOUT_GRAPHS = 1_000_000
-CORES = torch.get_num_threads()  # Or OMP_NUM_THREADS.
 WARM_UPS = 3
 MOST_GRAPHS = 8
 
@@ -47,11 +46,6 @@ def gpu() -> torch.device:
     # The default stream cannot be captured.
     torch.cuda.set_stream(torch.cuda.Stream(device))  # type: ignore[no-untyped-call]
     return device
-
-
-def set_threads(policy: Policy) -> None:
-    """Half the cores at most, since simulators need some too."""
-    torch.set_num_threads(min(CORES, max(2, CORES // 2)) if policy.cost >= LARGE else 1)
 
 
 def captured(step: Step, device: torch.device) -> Step:

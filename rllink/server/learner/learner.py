@@ -20,6 +20,7 @@ from rllink.server.learner import device, ranks
 from rllink.server.learner.algorithm import Algorithm, ReplayAlgorithm
 from rllink.server.learner.batch import stitch
 from rllink.server.learner.events import Events
+from rllink.server.learner.threads import threads
 from rllink.server.traits import traits_of
 
 Message = dict[str, Any]
@@ -88,7 +89,7 @@ class Learner:
         chunks, self._kept = self._kept + chunks, []
         if (algorithm := self._algorithms.get(name)) is None:  # Its failure has ended the run.
             return {}
-        device.set_threads(policy := algorithm.actor.policy)
+        threads.begin(policy := algorithm.actor.policy)
         stitched = []
         for part in filter(None, ranks.gather(chunks)):
             unpacked = [pipe.unpack_chunk(packed, policy) for packed in part]
