@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from rllink.actions import ActionSpace
-from rllink.cli.reach import play_options
+from rllink.cli.play import play_options
 from rllink.cli.serve import set_option, settings_from
 from rllink.cli.watch import watch
 from rllink.errors import RLlinkError

@@ -1,4 +1,4 @@
-"""The options of commands that connect to a server, and of those that play for one."""
+"""The options of every command that connects to a server."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -34,22 +34,3 @@ def reach_options(timeout: float) -> Callable[[F], F]:
         return function
 
     return decorate
-
-
-def play_options(envs: int) -> Callable[[F], F]:
-    """Gives the command `inference` and `envs`."""
-    inference = click.option(
-        "--inference",
-        type=click.Choice(["local", "remote"]),
-        default="local",
-        show_default=True,
-        help="Run the policy in the simulator, or on the server.",
-    )
-    copies = click.option(
-        "--envs",
-        type=click.IntRange(1, 4096),
-        default=envs,
-        show_default=True,
-        help="Copies of a Gymnasium environment to play at once, which is faster.",
-    )
-    return lambda function: inference(copies(function))

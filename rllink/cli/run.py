@@ -11,7 +11,8 @@ from typing import Any
 
 import click
 
-from rllink.cli.reach import play_options, reach_options
+from rllink.cli.play import play_options
+from rllink.cli.reach import reach_options
 from rllink.client import connect, play_pettingzoo
 from rllink.client.gym_runner import play, play_many
 from rllink.errors import RLlinkError, brief

@@ -109,10 +109,12 @@ def path_to_resume(given: str | None) -> Path:
 
 def _was_training(path: Path) -> bool:
     """Whether it has had steps, and was not just trying a policy out, as with --policy."""
-    with contextlib.suppress(RLlinkError):  # If it is chosen, that will be reported.
-        if resolve(read_file(path / CONFIG)).own(DEFAULT_POLICY).greedy:
-            return False
-    return (path / METRICS).exists()
+    if not (path / METRICS).exists():
+        return False
+    try:
+        return not resolve(read_file(path / CONFIG)).own(DEFAULT_POLICY).greedy
+    except RLlinkError:  # If it is chosen, that will be reported.
+        return True
 
 
 def replay_file(run_dir: Path, name: str) -> Path:

@@ -34,9 +34,10 @@ def test_the_script_and_the_module_are_the_same():
         ("demo Nothing-v0", "Nothing"),
         ("eval missing CartPole-v1", "cannot read missing"),
         ("inspect .", "no recording"),
+        (f"status --address 127.0.0.1:{free_port()} --timeout 0.1", "connecting"),
         (f"status --address 127.0.0.1:{free_port()} --timeout 0.1", "`rllink serve` running?"),
     ],
-    ids=range(14),
+    ids=range(15),
 )
 def test_a_mistake_is_one_line(arguments, words):
     result = cli(*arguments.split())

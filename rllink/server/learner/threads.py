@@ -1,5 +1,6 @@
 """How many cores an update uses."""
 
+import math
 from time import perf_counter, thread_time
 
 import torch
@@ -19,8 +20,8 @@ class Threads:
     """
 
     def __init__(self) -> None:
-        self._wanted, self._alone_until = 1, 0.0
-        self._open_window()
+        self._alone_until = 0.0
+        self._opened = math.inf  # torch is left as it is until the first update.
 
     def begin(self, policy: Policy) -> None:
         """Before an update. Half the cores at most, since simulators need some too."""
