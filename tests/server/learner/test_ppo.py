@@ -182,3 +182,12 @@ def test_a_solved_game_is_not_unlearned_while_no_advantage_opposes_the_entropy_b
             ]
         )
     assert min(shares[30:]) > 0.9
+
+
+def test_values_stay_possible_when_short_episodes_drift_outward_until_a_time_limit():
+    (policy, ppo), rng = make(), np.random.default_rng(0)
+    for _ in range(60):
+        paths = rng.normal(size=(16, 1, 3)) * np.arange(1, 7)[:, None]
+        costs = np.abs(paths[:, 1:, 0]).clip(max=1)
+        chunks = [play(policy, paths[i], -costs[i], rng, i, truncated=True) for i in range(16)]
+        assert -1 / (1 - ppo.config.ppo.gamma) < ppo.update(chunks)["value_mean"] <= 0

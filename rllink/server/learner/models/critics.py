@@ -8,7 +8,7 @@ from rllink.policy.initializer import WeightInitializer
 from rllink.policy.layers import LAYER_OPS
 from rllink.server.learner.models.actor import Actor
 from rllink.server.learner.models.inputs import LazyObservations, Observations, rows_per_block
-from rllink.server.learner.models.layers import Dense
+from rllink.server.learner.models.layers import Dense, ReLU
 from rllink.server.learner.models.network import Network
 from rllink.server.learner.models.statistics.running_moments import RunningMoments
 from rllink.wire.tensors import Array
@@ -73,7 +73,7 @@ class ValueCritic(StandardizedCritic):
         rng: np.random.Generator,
         return_window: float,
         shared: bool,
-        activation: str = "same",
+        activation: str,
     ) -> None:
         if shared:
             width = actor.policy.network.output_layer["weight"].shape[1]
@@ -83,6 +83,8 @@ class ValueCritic(StandardizedCritic):
             network = network_like(
                 actor.network, actor.policy.memory, rng, 0.0, activation=activation
             )
+            if activation == "relu":
+                _bound_outputs(network)
             actor.normalizer.attach(network)
         super().__init__(network, return_window)
         self._shared, self._recurrent = shared, bool(actor.policy.memory)
@@ -136,6 +138,19 @@ class DoubleQCritic(nn.Module):
         inputs = observations.with_features(actions)
         # Calling `forward` directly saves the cost of two module calls, three times in each step.
         return self.q1.forward(inputs).squeeze(1), self.q2.forward(inputs).squeeze(1)
+
+
+def _bound_outputs(network: Network) -> None:
+    """Put a layer normalisation before the last ReLU (Ba and others, 2016).
+
+    An episode that is cut short is bootstrapped from its last state, which may lie further out than
+    the others. Without a bound, a ReLU network extrapolates there, learns from its own guess, and
+    diverges.
+    """
+    layers, output_layer = network.hidden_layers, network.output_layer
+    assert isinstance(output_layer, Dense)
+    if len(layers) > 1 and isinstance(layers[-1], ReLU):
+        layers.insert(-1, nn.LayerNorm(output_layer.in_features, elementwise_affine=False))
 
 
 def network_like(

@@ -30,7 +30,8 @@ class SignalCritic:
         self, actor: Actor, settings: PPO, rng: np.random.Generator, return_window: float
     ) -> None:
         self._actor, self._settings, self._rng = actor, settings, rng
-        self._critic = critic = ValueCritic(actor, rng, return_window, shared=False)
+        critic = ValueCritic(actor, rng, return_window, shared=False, activation="tanh")
+        self._critic = critic
         self._optimizer = Adam(critic.parameters(), settings.learning_rate, settings.max_grad_norm)
         self.parts: dict[str, Any] = {
             "critic": self._optimizer,

@@ -37,7 +37,8 @@ class TeamCritic(StandardizedCritic):
         head = Network([], [*layers, make.layer("dense", (1, HIDDEN), gain=0.0)], None)
         super().__init__(head, return_window)
         extra_inputs = policy.memory + action_width(policy.action_space) + len(STANDINGS)
-        self.embedding = network_like(actor.network, extra_inputs, rng, 1.0, outputs=EMBEDDING)
+        # A tanh bounds the values, which could otherwise diverge when episodes are cut short.
+        self.embedding = network_like(actor.network, extra_inputs, rng, 1.0, EMBEDDING, "tanh")
         # Holding the actor itself would make its parameters the critic's too.
         self._preprocess, self._tensor = actor.preprocess, actor.tensor
         self.to(actor.device)
