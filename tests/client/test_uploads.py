@@ -69,7 +69,9 @@ def test_a_remote_client_does_not_wait_for_a_server_that_stopped_and_left(server
 
     def stop_and_hang_up(request, answer):
         asked.append(request["type"])
-        return answer() | {"stop": True} if request["type"] == "STEP" else None
+        if request["type"] != "STEP":
+            raise ConnectionError
+        return answer() | {"stop": True}
 
     with rllink.connect(server.address, **spaces(), inference="remote", timeout=5) as client:
         server.script = stop_and_hang_up
