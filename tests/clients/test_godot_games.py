@@ -138,7 +138,7 @@ def test_the_bugs_train_while_a_copy_is_killed_and_play_as_well_when_exported():
     export()
     game = ["xvfb-run", "-a", "../game", "--audio-driver", "Dummy", "--disable-render-loop"]
     # An episode's return has a standard deviation of 9, and each run gives another policy.
-    assert mean_return(*game, episodes=320) > 10
+    assert mean_return(*game, episodes=320) > 11
 
 
 @pytest.mark.usefixtures("bugs")
